@@ -142,7 +142,7 @@ groups:
 
       - alert: CorelogRequestsFailing
         expr: >-
-          sum by (job, api, error) (rate(corelog_request_errors_total{error=~"UnknownServerError|KafkaStorageError|CorruptMessage|NotEnoughReplicas.*|RequestTimedOut|.*AuthorizationFailed"}[5m])) > 0.1
+          sum by (job, api, error) (rate(corelog_request_errors_total{error=~"UnknownServerError|KafkaStorageError|CorruptMessage|NotEnoughReplicas.*|RequestTimedOut"}[5m])) > 0.1
         for: 10m
         labels: {severity: warning}
         annotations:

@@ -26,6 +26,7 @@ pub(crate) mod http;
 mod kafka;
 mod monitor;
 pub(crate) mod queue;
+mod readiness;
 mod redis;
 pub(crate) mod server;
 mod state;

@@ -8,7 +8,6 @@ mod login;
 mod offsets;
 mod prometheus;
 mod queues;
-mod readiness;
 mod topics;
 
 use std::net::{SocketAddr, TcpListener};
@@ -26,6 +25,7 @@ use axum::{Extension, Router};
 use tokio::sync::Mutex;
 
 use super::http::{self, Limits};
+use crate::broker::readiness;
 use crate::broker::state::{Broker, HandshakeThread};
 use crate::settings::Settings;
 use topics::TopicTotals;
@@ -98,16 +98,11 @@ async fn ready(
     let reason = match &*monitor.phase.load_full() {
         Phase::Starting => STARTING.into(),
         Phase::Stopping(_) => "shutting down".into(),
-        Phase::Serving(broker) => {
-            match [readiness::problems(&broker.node).await, readiness::in_cluster(broker)].concat()
-            {
-                problems if problems.is_empty() => return line(StatusCode::OK, "ready"),
-                problems if login::check(broker, peer, &headers).await.is_ok() => {
-                    problems.join("\n")
-                }
-                _ => "the broker's log says why, and so does this page after a login".into(),
-            }
-        }
+        Phase::Serving(broker) => match readiness::problems(broker, tokio::time::sleep).await {
+            problems if problems.is_empty() => return line(StatusCode::OK, "ready"),
+            problems if login::check(broker, peer, &headers).await.is_ok() => problems.join("\n"),
+            _ => "the broker's log says why, and so does this page after a login".into(),
+        },
     };
     line(StatusCode::SERVICE_UNAVAILABLE, &reason)
 }

@@ -15,10 +15,9 @@ use super::topics::{TopicTotals, Totals};
 use crate::base::metrics::{
     COMPOSITE, DamagedRange, Definition, Histogram, Kind, PLAIN, STAGE_NAMES, WAIT_NAMES,
 };
-use crate::base::types::PartitionId;
 use crate::broker::group::TopicPartition;
+use crate::broker::readiness::under_min_in_sync;
 use crate::broker::state::Broker;
-use crate::cluster::controller::Assignment;
 use crate::wire::protocol::Api;
 
 pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
@@ -140,16 +139,12 @@ impl Display for Page<'_> {
 
 /// The metrics of the whole cluster, as this node sees it. They are 0 on a node without one.
 fn write_cluster(out: &mut Formatter<'_>, broker: &Broker) -> fmt::Result {
-    let (image, routes) = (broker.catalog.image(), broker.node.routes.load());
+    let image = broker.catalog.image();
     let led = || image.assignments().filter(|(_, it)| it.leader == Some(broker.catalog.id));
-    let is_under_min = |(id, it): &(PartitionId, &Assignment)| {
-        let least = routes.by_id(id.topic).map_or(1, |route| route.config.min_in_sync);
-        it.in_sync.len() < least.min(it.origin().len())
-    };
     let observed = broker.catalog.cluster().map(|cluster| &cluster.observed);
     for (definition, value) in [
         (UNDER_REPLICATED, led().filter(|(_, it)| it.is_under_replicated()).count() as u64),
-        (UNDER_MIN_IN_SYNC, led().filter(is_under_min).count() as u64),
+        (UNDER_MIN_IN_SYNC, under_min_in_sync(broker)),
         (OFFLINE, image.assignments().filter(|(_, it)| it.leader.is_none()).count() as u64),
         (CONTROLLER, observed.is_some_and(|it| it.in_control.load(Relaxed)).into()),
         (CONTROLLER_MISSING, observed.is_some_and(|it| !it.has_controller.load(Relaxed)).into()),

@@ -115,7 +115,9 @@ impl<'a> Feeder<'a> {
             self.queue.state().intake().on_due(due);
             worked = true;
         }
-        self.queue.state().intake().pass_removed(self.queue.partition.bounds().start);
+        let start = self.queue.partition.bounds().start;
+        worked |= self.queue.state().on_log_start(start);
+        self.queue.state().intake().pass_removed(start);
         if !self.index.is_full(self.has_memory()) {
             self.failures[Job::Spill as usize] = None;
             worked |= self.index.reclaim().await?;

@@ -237,6 +237,15 @@ impl State {
         }
     }
 
+    /// Finishes the records before the log's start, apart from those that a member holds. Says
+    /// whether there were any.
+    pub fn on_log_start(&mut self, start: Offset) -> bool {
+        let mut gone = self.runs().within(&(Offset(0)..start));
+        gone.retain(|it| matches!(it.status, Status::Ready | Status::Waiting(_)));
+        gone.iter().for_each(|it| self.on_missing(&it.offsets));
+        !gone.is_empty()
+    }
+
     /// Applies acknowledgements that do not overlap: all of them, or none if the member does not
     /// hold one of their records. The error says why.
     pub fn acknowledge(

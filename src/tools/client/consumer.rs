@@ -53,9 +53,14 @@ impl Consumer {
         self.cursors.get(&partition).map(|cursor| cursor.next)
     }
 
-    /// Reads no more of a partition.
-    pub fn stop(&mut self, partition: i32) {
-        self.cursors.entry(partition).and_modify(|it| it.end = Some(it.next));
+    pub fn cursors(&self) -> impl Iterator<Item = &Cursor> {
+        self.cursors.values()
+    }
+
+    /// Reads these partitions instead, and drops what has been fetched.
+    pub fn assign(&mut self, cursors: impl IntoIterator<Item = Cursor>) {
+        self.cursors = cursors.into_iter().map(|cursor| (cursor.partition, cursor)).collect();
+        self.fetched.clear();
     }
 
     /// The time of the first record that each cursor would read, where there is one.
@@ -68,7 +73,7 @@ impl Consumer {
         let mut reader = Consumer::new(topic, Vec::new());
         reader.partition_bytes = PEEK_BYTES;
         for some in cursors.chunks(PEEK_PARTITIONS) {
-            reader.cursors = some.iter().map(|&cursor| (cursor.partition, cursor)).collect();
+            reader.assign(some.iter().copied());
             while !reader.is_finished() {
                 reader.fetch(cluster)?;
                 if reader.fetched.is_empty() {

@@ -210,19 +210,23 @@ impl Cluster {
         sizes
     }
 
-    /// The names of those of `topics` for which a setting is `true`.
+    /// The names of those of `topics` for which a setting is `true`. It fails if it may read none.
     pub fn topics_with(&mut self, key: &'static str, topics: &[Topic]) -> Result<BTreeSet<String>> {
         let resource = DescribeConfigsResource::default()
             .with_resource_type(Configurable::Topic as i8)
             .with_configuration_keys(Some(vec![key.into()]));
-        let mut names = BTreeSet::new();
+        let (mut names, mut codes) = (BTreeSet::new(), BTreeSet::new());
         for some in topics.chunks(TOPICS_PER_REQUEST) {
             let all =
                 some.iter().map(|it| resource.clone().with_resource_name(it.name.clone().into()));
             let request = DescribeConfigsRequest::default().with_resources(all.collect());
             let mut results = self.call_any(&request)?.results;
+            codes.extend(results.iter().map(|it| it.error_code));
             results.retain(|it| it.configs.iter().any(|it| it.value.as_deref() == Some("true")));
             names.extend(results.iter().map(|it| it.resource_name.to_string()));
+        }
+        if let Some(&code) = codes.first().filter(|_| !codes.contains(&0)) {
+            check(code, &None, "read the topics' settings")?;
         }
         Ok(names)
     }

@@ -37,6 +37,9 @@ pub fn problems(readings: &Readings, lists: &Lists) -> Vec<Problem> {
             topics().map(|it| it.under_replicated).sum(),
         ),
     }
+    if let (None, None, Some(Err(cause))) = (&readings.failure, &readings.status, &lists.topics) {
+        all.add(Severity::Warning, "The state of the partitions is unknown.", cause);
+    }
     match &readings.failure {
         Some(cause) => all.add(Severity::Outage, "The console cannot reach the cluster.", cause),
         None => readings.nodes.iter().for_each(|(id, node)| all.of_node(*id, node)),
@@ -85,12 +88,27 @@ impl Problems {
     }
 
     fn of_node(&mut self, id: i32, node: &Node) {
-        if let Some(cause) =
-            node.failure.as_ref().filter(|it| !matches!(it, ClientError::Declined(_)))
-        {
-            self.add(Severity::Warning, format!("Node {id} does not answer."), cause.to_string());
+        if let Some(cause) = &node.failure {
+            let what = match cause {
+                ClientError::Declined(_) => format!("The state of node {id} is unknown."),
+                _ => format!("Node {id} does not answer."),
+            };
+            self.add(Severity::Warning, what, cause.to_string());
         }
         let Some((vitals, _)) = &node.vitals else { return };
+        if !vitals.problems.is_empty() {
+            self.add(
+                Severity::Outage,
+                format!("Node {id} is not ready."),
+                vitals.problems.join("; "),
+            );
+        }
+        if let under @ 1.. = vitals.under_min_in_sync {
+            let what = format!("Node {id} refuses writes to {}.", counted(under, "partition"));
+            let remedy =
+                "Fewer than min.insync.replicas are in sync. Start the other replicas' nodes.";
+            self.add(Severity::Outage, what, remedy);
+        }
         for drive in &vitals.drives {
             let (dir, free) = (&drive.dir, drive.free_bytes);
             if let Some(cause) = &drive.problem {

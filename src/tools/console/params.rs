@@ -6,6 +6,9 @@ use std::str::FromStr;
 use anyhow::{Context, Result, anyhow};
 use bytes::Bytes;
 
+/// A field whose value is itself a query. Browsers change the line breaks in an ordinary one.
+pub const ENCODED: &str = "encoded";
+
 pub struct Params {
     path: &'static str,
     pairs: Vec<(String, String)>,
@@ -32,7 +35,14 @@ pub fn parse_hex(text: &str) -> Result<Bytes> {
 
 impl Params {
     pub fn parse(path: &'static str, encoded: &[u8]) -> Params {
-        Params { path, pairs: serde_urlencoded::from_bytes(encoded).unwrap_or_default() }
+        let pairs = |text: &[u8]| -> Vec<(String, String)> {
+            serde_urlencoded::from_bytes(text).unwrap_or_default()
+        };
+        let unwrap = |(name, value): (String, String)| match name == ENCODED {
+            true => pairs(value.as_bytes()),
+            false => vec![(name, value)],
+        };
+        Params { path, pairs: pairs(encoded).into_iter().flat_map(unwrap).collect() }
     }
 
     /// Empty if it is missing.
@@ -48,6 +58,12 @@ impl Params {
         let text = Some(self.get(name).trim()).filter(|it| !it.is_empty());
         let invalid = |cause| anyhow!("{name} cannot be {:?}: {cause}", self.get(name));
         text.map(str::parse).transpose().map_err(invalid)
+    }
+
+    /// `None` for all of them.
+    pub fn partition(&self) -> Result<Option<i32>> {
+        let is_all = self.get("partition").trim().eq_ignore_ascii_case("all");
+        if is_all { Ok(None) } else { self.optional("partition") }
     }
 
     pub fn required<T: FromStr<Err: Display>>(&self, name: &str) -> Result<T> {

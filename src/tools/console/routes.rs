@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use axum::Router;
+use axum::extract::rejection::BytesRejection;
 use axum::extract::{DefaultBodyLimit, RawQuery};
 use axum::http::StatusCode;
 use axum::http::header::{CONTENT_DISPOSITION, CONTENT_TYPE};
@@ -95,7 +96,16 @@ pub fn router(console: Arc<Console>) -> Router {
             Ok(Redirect::to(&format!("{}{next}", console.base)).into_response())
         };
         let console = console.clone();
-        let handle = move |form: Bytes| answer(console, (section, Params::parse(path, &form)), run);
+        let handle = move |form: Result<Bytes, BytesRejection>| {
+            let params = Params::parse(path, form.as_deref().unwrap_or_default());
+            answer(console, (section, params), move |console, params| {
+                ensure!(
+                    form.is_ok(),
+                    "the form is cut short or over 16 MiB; send less, or use the commands"
+                );
+                run(console, params)
+            })
+        };
         router = router.route(&format!("{base}{path}"), post(handle));
     }
     for (path, kind, text) in ASSETS {

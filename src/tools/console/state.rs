@@ -7,6 +7,7 @@ use super::browse::Searches;
 use super::clients::Clients;
 use super::inventory::Inventory;
 use super::pulse::Pulse;
+use crate::tools::queries::record_times::RecordTimes;
 use crate::wire::protocol::admin::Layout;
 
 pub struct Console {
@@ -15,6 +16,7 @@ pub struct Console {
     pub inventory: Inventory,
     /// Held while records are read, so that the memory for large ones is needed only once.
     pub searches: Mutex<Searches>,
+    pub record_times: Mutex<RecordTimes>,
     /// The node whose cores were last shown, and its counts then.
     pub last_layout: Mutex<Option<(i32, Layout, Instant)>>,
     /// What every path starts with.
@@ -24,8 +26,17 @@ pub struct Console {
 
 impl Console {
     pub fn new(clients: Clients, base: String, is_read_only: bool) -> Console {
-        let (pulse, inventory, searches, last_layout) = Default::default();
-        Console { clients, pulse, inventory, searches, last_layout, base, is_read_only }
+        let (pulse, inventory, searches, record_times, last_layout) = Default::default();
+        Console {
+            clients,
+            pulse,
+            inventory,
+            searches,
+            record_times,
+            last_layout,
+            base,
+            is_read_only,
+        }
     }
 
     /// For the pages that only lead to a change.

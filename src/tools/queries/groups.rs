@@ -5,11 +5,10 @@ use std::ops::Range;
 
 use serde::Serialize;
 
+use super::record_times::RecordTimes;
 use super::start::Start;
 use crate::base::types::{Offset, Timestamp};
-use crate::tools::client::{
-    ClientError, Cluster, Consumer, Cursor, Group, ListedGroup, OffsetSpec, Topic,
-};
+use crate::tools::client::{ClientError, Cluster, Cursor, Group, ListedGroup, OffsetSpec, Topic};
 
 #[derive(Serialize)]
 pub struct Description {
@@ -61,7 +60,8 @@ pub fn list(cluster: &mut Cluster, topics: &[Topic]) -> Result<Vec<Summary>, Cli
     let [starts, ends] =
         [OffsetSpec::Start, OffsetSpec::End].map(|it| cluster.all_offsets(&read, it));
     let mut summaries = Vec::new();
-    for (listed, committed) in groups.into_iter().zip(&committed) {
+    let share_lags = cluster.share_lags(&groups);
+    for ((listed, committed), share_lag) in groups.into_iter().zip(&committed).zip(share_lags) {
         let mut lags = Vec::new();
         for (topic, positions) in committed.iter().flatten().filter(|it| existing.contains(it.0)) {
             lags.extend(positions.iter().map(|(index, offset)| {
@@ -69,19 +69,18 @@ pub fn list(cluster: &mut Cluster, topics: &[Topic]) -> Result<Vec<Summary>, Cli
                 Some(stored.end - next_to_read(*offset, &stored))
             }));
         }
-        let lag = match committed {
-            _ if listed.is_shared() => (cluster.share_offsets(&listed.group, None).ok())
-                .and_then(|all| all.values().flat_map(BTreeMap::values).map(|it| it.1).sum()),
-            Some(_) => lags.into_iter().sum(),
-            None => None,
-        };
+        let lag = if committed.is_some() { lags.into_iter().sum() } else { share_lag };
         summaries.push(Summary { listed, lag });
     }
     Ok(summaries)
 }
 
 /// Of any group but a share group.
-pub fn describe(cluster: &mut Cluster, group: Group) -> Result<Description, ClientError> {
+pub fn describe(
+    cluster: &mut Cluster,
+    group: Group,
+    times: &mut RecordTimes,
+) -> Result<Description, ClientError> {
     let mut topics = BTreeMap::<String, Rows>::new();
     for (topic, positions) in cluster.committed(&group.group)? {
         let rows = topics.entry(topic).or_default();
@@ -99,7 +98,7 @@ pub fn describe(cluster: &mut Cluster, group: Group) -> Result<Description, Clie
     }
     let mut partitions = Vec::new();
     for (topic, mut rows) in topics {
-        match measure(cluster, &topic, &mut rows) {
+        match measure(cluster, &topic, &mut rows, times) {
             // What a member was assigned, or has committed, need not exist.
             Err(error) if matches!(error, ClientError::UnknownTopic(_)) || is_unusable(&error) => {}
             outcome => outcome?,
@@ -117,7 +116,12 @@ fn is_unusable(error: &ClientError) -> bool {
     matches!(error.code(), Some(InvalidTopicException | TopicAuthorizationFailed))
 }
 
-fn measure(cluster: &mut Cluster, name: &str, rows: &mut Rows) -> Result<(), ClientError> {
+fn measure(
+    cluster: &mut Cluster,
+    name: &str,
+    rows: &mut Rows,
+    times: &mut RecordTimes,
+) -> Result<(), ClientError> {
     let topic = cluster.topic(name)?;
     // A partition without a leader has no lag to show, but must not hide the others.
     let led: Vec<_> = rows.keys().copied().filter(|&index| topic.leader(index).is_ok()).collect();
@@ -132,7 +136,7 @@ fn measure(cluster: &mut Cluster, name: &str, rows: &mut Rows) -> Result<(), Cli
         }
     }
     let now = Timestamp::now();
-    for (partition, time) in Consumer::first_times(cluster, topic, &unread)? {
+    for (partition, time) in times.first(cluster, topic, unread)? {
         // A record need not have a time, and a producer's clock may be ahead.
         rows.entry(partition).or_default().lag_ms = (time.0 >= 0).then(|| (now.0 - time.0).max(0));
     }

@@ -7,6 +7,7 @@ mod plan;
 pub mod queues;
 pub mod rates;
 pub mod rebalance;
+pub mod record_times;
 pub mod reset;
 pub mod start;
 pub mod topics;

@@ -65,10 +65,11 @@ impl From<QueueReport> for Queue {
     }
 }
 
-pub fn describe(cluster: &mut Cluster, group: Group) -> Result<Description> {
-    let mut partitions = match cluster.queues(&group.group) {
-        Err(ClientError::NotCorelog { .. }) => without_counts(cluster, &group.group)?,
-        reports => reports?.into_iter().map(Queue::from).collect(),
+/// `may_be_corelog` is false to spare Apache Kafka a request that it logs as an error.
+pub fn describe(cluster: &mut Cluster, group: Group, may_be_corelog: bool) -> Result<Description> {
+    let mut partitions = match may_be_corelog.then(|| cluster.queues(&group.group)) {
+        None | Some(Err(ClientError::NotCorelog { .. })) => without_counts(cluster, &group.group)?,
+        Some(reports) => reports?.into_iter().map(Queue::from).collect(),
     };
     partitions.sort_by(|a, b| (&a.topic, a.partition).cmp(&(&b.topic, b.partition)));
     let lag: i64 = partitions.iter().filter_map(|it| it.lag).sum();

@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
+use uuid::Uuid;
 
 use super::start::Start;
 use crate::base::types::Offset;
-use crate::tools::client::{ClientError, Cluster, Group, Positions};
+use crate::tools::client::{ClientError, Cluster, Group, OffsetSpec, Positions};
 
 type Result<T> = std::result::Result<T, ClientError>;
 
@@ -23,6 +24,10 @@ pub struct Move {
     pub partition: i32,
     pub previous_offset: Option<i64>,
     pub offset: i64,
+    #[serde(skip)]
+    pub log_start: i64,
+    #[serde(skip)]
+    pub topic_id: Option<Uuid>,
 }
 
 pub fn check_inactive(cluster: &mut Cluster, id: &str) -> Result<Group> {
@@ -56,22 +61,28 @@ pub fn plan(
         };
     let whole = |topic: &String| Choice { topic: topic.clone(), partitions: None };
     let implied = committed.keys().map(whole).filter(|_| choices.is_empty());
-    let mut targets = BTreeMap::new();
+    let mut moves = BTreeMap::new();
     for Choice { topic: name, partitions } in choices.iter().cloned().chain(implied) {
         let topic = match cluster.topic(&name) {
             Err(ClientError::UnknownTopic(_)) if choices.is_empty() => continue,
             topic => topic?,
         };
         let partitions = partitions.unwrap_or_else(|| topic.indexes().collect());
-        for (index, span) in partitions.iter().zip(to.locate(cluster, &name, &partitions)?) {
-            targets.insert((name.clone(), *index), span.start);
+        let starts = cluster.offsets(&name, &partitions, OffsetSpec::Start)?;
+        let spans = to.locate(cluster, &name, &partitions)?;
+        for ((&partition, span), start) in partitions.iter().zip(spans).zip(starts) {
+            let step = Move {
+                topic: name.clone(),
+                partition,
+                previous_offset: committed.get(&name).and_then(|it| Some(it.get(&partition)?.0)),
+                offset: span.start.0,
+                log_start: start.unwrap_or_default().0,
+                topic_id: topic.id,
+            };
+            moves.insert((name.clone(), partition), step);
         }
     }
-    let moves = targets.into_iter().map(|((topic, partition), offset)| {
-        let previous_offset = committed.get(&topic).and_then(|it| Some(it.get(&partition)?.0));
-        Move { topic, partition, previous_offset, offset: offset.0 }
-    });
-    Ok(moves.collect())
+    Ok(moves.into_values().collect())
 }
 
 pub fn apply(cluster: &mut Cluster, group: &str, moves: &[Move]) -> Result<()> {

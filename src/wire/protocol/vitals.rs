@@ -9,6 +9,9 @@ pub struct Vitals {
     pub cores: Vec<CoreReport>,
     pub drives: Vec<DriveVitals>,
     pub tier: Option<TierVitals>,
+    /// Why the node is not ready.
+    pub problems: Vec<String>,
+    pub under_min_in_sync: u64,
     pub produce: Latencies,
     pub fetch: Latencies,
 }

@@ -222,6 +222,21 @@ fn what_is_deleted_between_a_reset_and_the_first_fetch_is_counted() {
 }
 
 #[test]
+fn open_records_that_are_deleted_leave_the_lag() {
+    let broker = Broker::start();
+    let (topic, mut sharer) = queue(&broker, &[], &[]);
+    let mut client = broker.connect();
+    client.produce(&topic, 0, &Batch::of(["a", "b", "c", "d"])).unwrap();
+    assert_eq!(sharer.take(1), [0]);
+
+    client.trim(&topic, 0, 3).unwrap();
+
+    assert_eq!(counts(&broker, &["ready", "in_flight", "removed"]), json!([1, 1, 2]));
+    sharer.answer(&[0], ACCEPT);
+    assert_eq!(sharer.take(9), [3]);
+}
+
+#[test]
 fn only_committed_records_are_delivered_even_after_their_delay() {
     let broker = Broker::start();
     let (topic, mut sharer) = queue(&broker, &[], &[("share.isolation.level", "read_committed")]);

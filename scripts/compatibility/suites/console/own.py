@@ -119,7 +119,22 @@ def tables(it: Console) -> None:
     it.shows("The key has no value")
 
 
-CHECKS: list[Callable[[Console], None]] = [topics, cores, rebalance, groups, tables, overview]
+def large_rows(it: Console) -> None:
+    it.commands.run("topic", "create", "large", "--set", "corelog.table=true")
+    rows = [f"{'k' * 17_000}{n:02}:<{n}>" for n in range(60)] + [f"z:{'v' * 400_000}"] * 50
+    it.commands.run("produce", "large", "--key-separator", ":", given="\n".join(rows))
+    it.open("tables", topic="large")
+    it.click("Next")
+    expect(it.rows("main")).to_have_count(11)
+    expect(it.rows("main").first).to_contain_text("<50>")
+    it.click("z")
+    it.shows("Current", "Older versions do not fit")
+    it.commands.run("topic", "delete", "large")
+
+
+CHECKS: list[Callable[[Console], None]] = [
+    *(topics, cores, rebalance, groups, tables, overview, large_rows)
+]
 
 
 def outages(it: Console, cluster: Cluster) -> None:
@@ -128,7 +143,7 @@ def outages(it: Console, cluster: Cluster) -> None:
     it.shows("Needs attention", "Node 3 is down. Start it.", "out of sync")
     it.photograph("node-down")
     cluster.nodes[1].kill()
-    it.shows("Outage", "The cluster has no controller")
+    it.shows("Outage", "The cluster has no controller", "Node 1 is not ready")
     cluster.nodes[0].kill()
     it.open("topics")
     it.shows("Disconnected", "keeps trying")

@@ -89,6 +89,28 @@ def browse(it: Console) -> None:
     it.shows("Read 3,002 of 3,002 offsets")
 
 
+def browse_many_partitions(it: Console) -> None:
+    """One partition has a burst, and the last ones have the oldest messages."""
+    start, partitions, count = 1_700_000_000_000, 150, 400
+    records = (
+        {"partition": max(partitions - 1 - n // 2, 0), "timestamp": start + n, "value": f"<{n}>"}
+        for n in range(count)
+    )
+    it.commands.run("topic", "create", "wide", "-p", str(partitions), "--set", "retention.ms=-1")
+    it.commands.run(
+        "produce", "wide", "--format", "jsonl", given="\n".join(map(json.dumps, records))
+    )
+    values = it.page.locator("#rows td:nth-child(5)")
+    it.open("messages", topic="wide")
+    expect(values).to_have_text([f"<{n}>" for n in range(count - 1, count - 51, -1)])
+    it.open("messages", topic="wide", **{"from": "start"})
+    expect(values).to_have_text([f"<{n}>" for n in range(50)])
+    shown = it.page.locator("#rows td.time").last.inner_text()
+    it.open("messages", topic="wide", **{"from": shown})
+    expect(values).to_have_text([f"<{n}>" for n in range(49, 99)])
+    it.commands.run("topic", "delete", "wide")
+
+
 def follow(it: Console) -> None:
     it.open("messages", topic="letters")
     it.fill(value="live")
@@ -102,6 +124,9 @@ def follow(it: Console) -> None:
     it.click("Go on")
     it.shows("live 2")
     expect(it.page.locator("#rows tr")).to_have_count(2)
+    it.commands.run("topic", "alter", "letters", "--partitions", "9")
+    it.commands.run("produce", "letters", "--partition", "8", given="live 3\n")
+    it.shows("live 3")
 
 
 def list_topics(it: Console) -> None:
@@ -133,6 +158,21 @@ def reset_group(it: Console) -> None:
     eventually("the offset", committed, 25)
 
 
+def stale_reset(it: Console) -> None:
+    group = "two\nlines"
+    it.commands.run("produce", "brief", given="a\nb\n")
+    it.commands.run("group", "reset", group, "--to", "start", "--topic", "brief")
+    it.open("group", id=group)
+    it.fill(to="end", partition="all")
+    it.click("Preview the reset")
+    it.shows("skip 2 offsets")
+    it.commands.run("topic", "delete", "brief")
+    it.commands.run("topic", "create", "brief")
+    it.click("Reset the offsets")
+    it.shows("created anew since the preview")
+    it.commands.run("topic", "delete", "brief")
+
+
 def keyboard(it: Console) -> None:
     it.open("topics", search="letters")
     it.page.keyboard.press("Tab")
@@ -151,7 +191,7 @@ def keyboard(it: Console) -> None:
 
 def delete_topic(it: Console) -> None:
     it.click("Delete…")
-    it.shows("deletes the topic letters with its 4 partitions", "3,005")
+    it.shows("deletes the topic letters with its 9 partitions", "3,005")
     it.photograph("delete")
     it.fill(typed="letter")
     it.click("Delete the topic")
@@ -165,6 +205,6 @@ def delete_topic(it: Console) -> None:
 
 
 CHECKS: list[Callable[[Console], None]] = [
-    *(create_topic, configure_topic, produce_and_read, browse, follow),
-    *(list_topics, reset_group, keyboard, delete_topic),
+    *(create_topic, configure_topic, produce_and_read, browse, browse_many_partitions),
+    *(follow, list_topics, reset_group, stale_reset, keyboard, delete_topic),
 ]

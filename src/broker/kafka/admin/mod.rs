@@ -27,7 +27,7 @@ pub async fn admin(core: &Core, who: &Caller, request: &Request) -> Result<Respo
     let slices = match request.admin_command()?.and_then(|it| admit(who, &it).map(|()| it)) {
         Ok(Command::Ping) => encode_outcome(header, Ok(())),
         Ok(Command::Cores) => encode_outcome(header, Ok(placement::cores(broker))),
-        Ok(Command::Vitals) => encode_outcome(header, Ok(vitals::vitals(broker))),
+        Ok(Command::Vitals) => encode_outcome(header, Ok(vitals::vitals(broker).await)),
         Ok(Command::Layout) => encode_outcome(header, placement::layout(broker).await),
         Ok(Command::Place(instructions)) => {
             encode_outcome(header, placement::place(broker, instructions).await)

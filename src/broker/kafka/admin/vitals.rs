@@ -1,9 +1,11 @@
-//! A node's load, drives and object tier, read without asking any shard.
+//! A node's load, drives and object tier, and what is wrong with it.
 
 use std::sync::atomic::Ordering::Relaxed;
 
 use crate::base::metrics::{Histogram, Metrics};
+use crate::broker::readiness;
 use crate::broker::state::Broker;
+use crate::runtime::io;
 use crate::wire::protocol::vitals::{DriveVitals, Latencies, TierVitals, Vitals};
 
 fn latencies(broker: &Broker, of: fn(&Metrics) -> &Histogram) -> Latencies {
@@ -11,7 +13,8 @@ fn latencies(broker: &Broker, of: fn(&Metrics) -> &Histogram) -> Latencies {
     all.cumulative().map(|(bound, count)| (bound.map(|it| it.as_secs_f64()), count)).collect()
 }
 
-pub fn vitals(broker: &Broker) -> Vitals {
+pub async fn vitals(broker: &Broker) -> Vitals {
+    let problems = readiness::problems(broker, io::sleep).await;
     let drives = broker.node.volumes().iter().map(|it| DriveVitals {
         dir: it.path.display().to_string(),
         used_bytes: it.used_bytes(),
@@ -30,6 +33,8 @@ pub fn vitals(broker: &Broker) -> Vitals {
         cores: super::placement::cores(broker),
         drives: drives.collect(),
         tier,
+        problems,
+        under_min_in_sync: readiness::under_min_in_sync(broker),
         produce: latencies(broker, |it| &it.produce_seconds),
         fetch: latencies(broker, |it| &it.fetch_seconds),
     }

@@ -13,7 +13,7 @@ pub fn run(cluster: &mut Cluster, id: &str, json: bool) -> Result<()> {
     if group.is_shared() {
         return super::queues::describe(cluster, group, json);
     }
-    let description = describe(cluster, group)?;
+    let description = describe(cluster, group, &mut Default::default())?;
     if json { print_json(&description) } else { print(&description) }
 }
 

@@ -8,7 +8,7 @@ use crate::tools::client::{Cluster, Group};
 use crate::tools::queries::queues::{self, Description};
 
 pub fn describe(cluster: &mut Cluster, group: Group, json: bool) -> Result<()> {
-    let description = queues::describe(cluster, group)?;
+    let description = queues::describe(cluster, group, true)?;
     if json {
         return print_json(&description);
     }

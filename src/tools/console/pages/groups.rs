@@ -78,10 +78,11 @@ pub fn show(console: &Console, params: &Params) -> Result<View> {
     let (group, lag, partitions) = console.clients.with(|cluster| {
         let group = cluster.group(id)?;
         if group.is_shared() {
-            let it = queues::describe(cluster, group)?;
+            let it = queues::describe(cluster, group, console.clients.is_corelog)?;
             return Ok((it.group, count(it.lag), shared(&it.partitions, params)?));
         }
-        let it = groups::describe(cluster, group)?;
+        let times = &mut console.record_times.lock().expect("no holder panics");
+        let it = groups::describe(cluster, group, times)?;
         let partitions = progress(&it.partitions, params)?;
         Ok((it.group, format!("{} ({} behind)", count(it.lag), age(it.lag_ms)), partitions))
     })?;

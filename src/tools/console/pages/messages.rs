@@ -6,10 +6,9 @@ use anyhow::{Context, Result};
 use maud::{Markup, html};
 
 use crate::base::record::StoredRecord;
-use crate::base::types::Offset;
 use crate::base::types::units::format_size;
-use crate::tools::client::{Cluster, Cursor, OffsetSpec, Topic};
-use crate::tools::console::browse::{Filter, Keep, PAGE, Position};
+use crate::tools::client::{Cluster, Topic};
+use crate::tools::console::browse::{Filter, Newest, Oldest, PAGE, Reader, Search, Spans};
 use crate::tools::console::params::{Params, link};
 use crate::tools::console::state::Console;
 use crate::tools::console::views::bytes::preview;
@@ -19,8 +18,6 @@ use crate::tools::console::views::units::{count, time};
 use crate::tools::queries::start::Start;
 use crate::tools::text::counted;
 
-/// The newest messages are sought among about this many, over all partitions.
-const NEWEST_CANDIDATES: usize = 2000;
 const SUGGESTED_TOPICS: usize = 200;
 
 struct Query<'a> {
@@ -31,46 +28,28 @@ struct Query<'a> {
 }
 
 impl Query<'_> {
-    fn keep(&self) -> Keep {
-        let is_tail = self.from.is_none() && self.filter.is_empty();
-        if self.follows || is_tail { Keep::Newest } else { Keep::Oldest }
-    }
-
     /// A partition without a leader is left out.
-    fn begin(&self, cluster: &mut Cluster, topic: &Topic) -> Result<Position> {
+    fn spans(&self, cluster: &mut Cluster, topic: &Topic, from: Start) -> Result<Spans> {
         let led = || topic.indexes().filter(|it| topic.leader(*it).is_ok()).collect();
         let indexes = self.partition.map_or_else(led, |it| vec![it]);
-        let usual =
-            if self.follows && !self.filter.is_empty() { Start::End } else { Start::Beginning };
-        let spans = self.from.unwrap_or(usual).locate(cluster, &topic.name, &indexes)?;
-        let cursors = indexes.into_iter().zip(spans);
-        Ok(Position::new(
-            cursors
-                .map(|(partition, it)| Cursor { partition, next: it.start, end: Some(it.end) })
-                .collect(),
-        ))
+        let spans = from.locate(cluster, &topic.name, &indexes)?;
+        Ok(indexes.into_iter().zip(spans).collect())
     }
 
-    fn catch_up(&self, cluster: &mut Cluster, topic: &Topic, position: &mut Position) {
-        let ends =
-            cluster.all_offsets(&[topic], OffsetSpec::End).remove(&topic.name).unwrap_or_default();
-        position
-            .cursors
-            .iter_mut()
-            .for_each(|it| it.end = ends.get(&it.partition).copied().or(it.end));
-    }
-
-    /// Passes over what would not be among the newest anyway.
-    fn skip_old(&self, position: &mut Position) {
-        if self.keep() == Keep::Newest && self.filter.is_empty() {
-            let active = position.cursors.iter().filter(|it| it.end > Some(it.next)).count();
-            // Twice a page leaves room for transactions' markers.
-            let each = (NEWEST_CANDIDATES / active.max(1)).clamp(2, 2 * PAGE) as i64;
-            position
-                .cursors
-                .iter_mut()
-                .for_each(|it| it.next = it.next.max(it.end.unwrap_or(Offset(0)) + -each));
-        }
+    fn search(&self, cluster: &mut Cluster, topic: &Topic, last: Option<Search>) -> Result<Search> {
+        let (mut spans, is_filtered) =
+            (|from| self.spans(cluster, topic, from), !self.filter.is_empty());
+        let usual = if self.follows && is_filtered { Start::End } else { Start::Beginning };
+        Ok(match last {
+            Some(Search::Newest(last)) if last.is_finished() => {
+                Search::Newest(Newest::new(topic.id, spans(Start::Beginning)?, Some(last)))
+            }
+            Some(last) => last,
+            None if self.follows || (self.from.is_none() && !is_filtered) => {
+                Search::Newest(Newest::new(topic.id, spans(self.from.unwrap_or(usual))?, None))
+            }
+            None => Search::Oldest(Oldest::new(spans(self.from.unwrap_or(usual))?)),
+        })
     }
 }
 
@@ -131,42 +110,45 @@ fn results(console: &Console, name: &str, params: &Params) -> Result<Markup> {
     let filter =
         Filter { key: params.get("key"), value: params.get("value"), header: params.get("header") };
     let (partition, from, follows) =
-        (params.optional("partition")?, params.optional("from")?, params.has("follow"));
+        (params.partition()?, params.optional("from")?, params.has("follow"));
     let (query, searches) = (Query { partition, from, filter, follows }, &console.searches);
     let searches = &mut *searches.lock().expect("no holder panics");
     let resumed = params
         .optional("resume")?
         .map(|id| searches.get(id).context("this search has expired; start it again"));
-    let (mut rows, position, offline) = console.clients.with(|cluster| {
+    let (rows, search, offline) = console.clients.with(|cluster| {
         cluster.committed_only = params.has("committed");
         let topic = cluster.topic(name)?;
-        let mut position = resumed.unwrap_or_else(|| query.begin(cluster, &topic))?;
-        if follows {
-            query.catch_up(cluster, &topic, &mut position);
-        }
-        query.skip_old(&mut position);
+        let mut search = query.search(cluster, &topic, resumed.transpose()?)?;
         let offline =
             topic.partitions.iter().filter(|it| partition.is_none() && it.leader.is_none()).count();
-        let rows =
-            position.step((cluster, topic), (&query.filter, query.keep()), |index, it| {
-                row(name, index, it)
-            })?;
-        Ok((rows, position, offline))
+        let sieve =
+            |index, it: &StoredRecord| query.filter.matches(it).then(|| row(name, index, it));
+        let reader = &mut Reader::new(cluster, topic, &sieve);
+        let rows = match &mut search {
+            Search::Oldest(it) => Vec::from_iter(it.step(reader)?.into_values()),
+            Search::Newest(it) => Vec::from_iter(it.step(reader)?.into_values().rev()),
+        };
+        Ok((rows, search, offline))
     })?;
-    let is_newest_first = query.keep() == Keep::Newest;
-    if is_newest_first {
-        rows.reverse();
-    }
-    let (total, left) = (position.total, position.left());
-    let next = (follows || left > 0)
-        .then(|| params.with(&[("resume", &searches.add(position).to_string())]));
-    let mode = if follows {
-        "follow"
-    } else if is_newest_first {
-        "newest"
-    } else {
-        "search"
+    let (mode, is_finished, progress) = match &search {
+        _ if follows => (
+            "follow",
+            false,
+            html! { "Following. Up to " (PAGE) " of the newest messages are added each second." },
+        ),
+        Search::Newest(it) if it.is_finished() => (
+            "newest",
+            true,
+            html! { "The newest messages. To go further back, say where to start from." },
+        ),
+        Search::Newest(_) => {
+            ("newest", false, html! { progress {} " Looking for the newest messages." })
+        }
+        Search::Oldest(it) => ("search", it.is_finished(), share_read(it)),
     };
+    let next =
+        (!is_finished).then(|| params.with(&[("resume", &searches.add(search).to_string())]));
     Ok(html! {
         @if offline > 0 {
             p.notice.warn {
@@ -176,16 +158,7 @@ fn results(console: &Console, name: &str, params: &Params) -> Result<Markup> {
         div id="trouble" {}
         div.bar.progress {
             div id="progress" role="status" {
-                @if follows {
-                    "Following. Up to " (PAGE) " of the newest messages are added each second."
-                }
-                @else if is_newest_first {
-                    "The newest messages. To go further back, say where to start from."
-                }
-                @else {
-                    progress max=(total.max(1)) value=(if total == 0 { 1 } else { total - left }) {}
-                    " Read " (count(total - left)) " of " (count(total)) " offsets."
-                }
+                (progress)
                 @if let Some(next) = &next {
                     " "
                     a.button id="next" href=(next) data-auto[follows || rows.len() < PAGE] {
@@ -214,6 +187,14 @@ fn results(console: &Console, name: &str, params: &Params) -> Result<Markup> {
             }
         }
     })
+}
+
+fn share_read(search: &Oldest) -> Markup {
+    let (total, read) = (search.total, search.total - search.left());
+    html! {
+        progress max=(total.max(1)) value=(if total == 0 { 1 } else { read }) {}
+        " Read " (count(read)) " of " (count(total)) " offsets."
+    }
 }
 
 fn row(topic: &str, partition: i32, it: &StoredRecord) -> Markup {

@@ -5,7 +5,7 @@ use bytes::Bytes;
 use maud::{Markup, html};
 
 use crate::storage::table::Row;
-use crate::tools::client::AdminClient;
+use crate::tools::client::{AdminClient, ClientError};
 use crate::tools::console::params::{Params, hex, link, parse_hex};
 use crate::tools::console::state::Console;
 use crate::tools::console::views::bytes::{block, headers, preview};
@@ -43,14 +43,25 @@ impl Table<'_> {
         let prefix = Bytes::copy_from_slice(params.get("prefix").as_bytes());
         // The field starts with a letter, as the empty key would leave it out.
         let after = params.get("after").strip_prefix('x').map(parse_hex).transpose()?;
-        let rows =
-            self.rows(TableRequest::Scan { prefix, after, limit: ROWS }, params.get("as-of"))?;
-        let last = rows.iter().rfind(|it| it.key.len() <= LONGEST_LINKED_KEY);
+        let skipped = params.optional("skip")?.unwrap_or(0);
+        let scan = TableRequest::Scan { prefix, after, limit: ROWS.saturating_add(skipped) };
+        let all = self.rows(scan, params.get("as-of"))?;
+        let rows = all.get(skipped..).unwrap_or_default();
+        // A link has only the start of a long key, and says how many keys to skip after that.
+        let next = rows.last().map(|last| {
+            let start = &last.key[..last.key.len().min(LONGEST_LINKED_KEY)];
+            let skip = all.iter().filter(|it| *it.key > *start).count();
+            params.with(&[("after", &format!("x{}", hex(start))), ("skip", &skip.to_string())])
+        });
         // Large values make a page short without its being the last.
         let is_full = rows.len() == ROWS
-            || rows.iter().flat_map(|it| &it.value).map(Bytes::len).sum::<usize>() > 1 << 19;
+            || all
+                .iter()
+                .map(|it| it.key.len() + it.value.as_ref().map_or(0, Bytes::len))
+                .sum::<usize>()
+                > 1 << 19;
         let cells = html! {
-            @for it in &rows {
+            @for it in rows {
                 tr {
                     td.clip { a href=(key_link(params, it)) { (preview(Some(&it.key))) } }
                     td.clip { (preview(it.value.as_deref())) }
@@ -65,22 +76,30 @@ impl Table<'_> {
             @else { (table(&["Key", "Value", "Written (UTC)"], cells)) }
             div.pager {
                 @if params.has("after") {
-                    a.button href=(params.with(&[("after", "")])) { "First" }
+                    a.button href=(params.with(&[("after", ""), ("skip", "")])) { "First" }
                 }
-                @if let Some(last) = last.filter(|_| is_full) {
-                    a.button href=(params.with(&[
-                        ("after", &format!("x{}", hex(&last.key)))
-                    ])) { "Next" }
-                }
+                @if let Some(next) = next.filter(|_| is_full) { a.button href=(next) { "Next" } }
             }
         })
+    }
+
+    /// As many of the latest versions as fit in an answer, and whether that left any out.
+    fn history(&mut self, key: &Bytes, limit: usize, point: &str) -> Result<(Vec<Row>, bool)> {
+        match self.rows(TableRequest::History { key: key.clone(), limit }, point) {
+            Err(error)
+                if limit > 1 && matches!(error.downcast_ref(), Some(ClientError::Declined(_))) =>
+            {
+                Ok((self.history(key, limit / 2, point)?.0, true))
+            }
+            rows => Ok((rows?, false)),
+        }
     }
 
     fn key(&mut self, key: Bytes) -> Result<Markup> {
         let (params, point) = (self.params, self.params.get("as-of"));
         let current = self.rows(TableRequest::Get(vec![key.clone()]), point)?.pop();
         let limit = params.optional("versions")?.unwrap_or(ROWS);
-        let mut versions = self.rows(TableRequest::History { key: key.clone(), limit }, point)?;
+        let (mut versions, is_cut) = self.history(&key, limit, point)?;
         versions.reverse();
         let id = |it: &Row| format!("{}-{}", it.partition, it.offset);
         let wanted = Some(params.get("version").to_owned())
@@ -134,7 +153,9 @@ impl Table<'_> {
                 h2 { "History" }
                 (table(&["Written (UTC)", "#Partition", "#Offset", "Value"], cells))
                 (pager)
-                @if versions.len() == limit {
+                @if is_cut {
+                    p { "Older versions do not fit in one answer. Fill in As of to see them." }
+                } @else if versions.len() == limit {
                     p {
                         a href=(params.with(&[("versions", &(4 * limit).to_string())])) {
                             "Load older versions"

@@ -148,7 +148,8 @@ pub fn confirm_deletion(console: &Console, params: &Params) -> Result<View> {
             @if let Some(size) = topic.size_bytes {
                 " (" (format_size(size)) " on each replica's drives)"
             }
-            ". Groups lose their offsets in it. This cannot be undone."
+            ". What it has in an object store goes too, and groups lose their offsets in it. "
+            "This cannot be undone."
         }
         form.stack method="post" action="topic/delete" {
             (hidden("name", name)) (hidden("id", cell(topic.id)))

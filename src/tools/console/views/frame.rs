@@ -4,7 +4,8 @@
 
 use axum::http::StatusCode;
 use kafka_protocol::ResponseError::{
-    ClusterAuthorizationFailed, GroupAuthorizationFailed, TopicAuthorizationFailed,
+    ClusterAuthorizationFailed, GroupAuthorizationFailed, TopicAlreadyExists,
+    TopicAuthorizationFailed,
 };
 use maud::{DOCTYPE, Markup, html};
 
@@ -111,12 +112,16 @@ pub fn failure(error: &anyhow::Error) -> (StatusCode, View) {
             (StatusCode::NOT_FOUND, "Not found")
         }
         Some(it) if it.is_retriable() || matches!(it, ClientError::GaveUp { .. }) => {
-            (StatusCode::BAD_GATEWAY, "No answer from the cluster")
+            (StatusCode::BAD_GATEWAY, "The cluster cannot do this now")
         }
         _ => (StatusCode::BAD_REQUEST, "That did not work"),
     };
+    let message = match client.and_then(ClientError::code) {
+        Some(TopicAlreadyExists) => "a topic has that name already; choose another".into(),
+        _ => format!("{error:#}"),
+    };
     let body = html! {
-        p.notice.bad id="failure" role="alert" { (sentence(&format!("{error:#}"))) }
+        p.notice.bad id="failure" role="alert" { (sentence(&message)) }
         p { button type="button" data-back { "Go back" } }
     };
     (status, View::new(title, body))

@@ -4,7 +4,7 @@ use anyhow::Result;
 use maud::{Markup, Render, html};
 
 use crate::tools::console::inventory::Sampled;
-use crate::tools::console::params::{Params, link};
+use crate::tools::console::params::{ENCODED, Params, link};
 
 const ROWS: usize = 100;
 
@@ -105,7 +105,11 @@ pub fn checkbox(params: &Params, name: &str, label: &str) -> Markup {
     html! { label.check { input type="checkbox" name=(name) checked[params.has(name)]; (label) } }
 }
 
-pub fn hidden(name: &str, value: impl Render) -> Markup {
+pub fn hidden(name: &str, value: impl ToString) -> Markup {
+    let value = value.to_string();
+    if value.contains(char::is_control) {
+        return hidden(ENCODED, serde_urlencoded::to_string([(name, value)]).expect("it is text"));
+    }
     html! { input type="hidden" name=(name) value=(value); }
 }
 

@@ -39,10 +39,10 @@ pub fn latency(seconds: f64) -> String {
     }
 }
 
-/// In UTC.
+/// In UTC, and marked so, because a time that is pasted without a zone counts as local.
 pub fn time(time: Timestamp) -> String {
     let known = jiff::Timestamp::from_millisecond(time.0).ok().filter(|_| time.0 >= 0);
-    known.map_or("none".into(), |it| it.strftime("%F %T%.3f").to_string())
+    known.map_or("none".into(), |it| it.strftime("%F %T%.3fZ").to_string())
 }
 
 #[test]
