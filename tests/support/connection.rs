@@ -13,6 +13,7 @@ use super::TIMEOUT;
 pub struct Connection {
     pub stream: TcpStream,
     last_correlation_id: i32,
+    recorded: Option<Vec<Vec<u8>>>,
 }
 
 /// What it takes to read the reply to a request.
@@ -35,7 +36,14 @@ impl Connection {
         stream.set_nodelay(true).unwrap();
         stream.set_read_timeout(Some(TIMEOUT)).unwrap();
         stream.set_write_timeout(Some(TIMEOUT)).unwrap();
-        Self { stream, last_correlation_id: 0 }
+        Self { stream, last_correlation_id: 0, recorded: None }
+    }
+
+    /// The frames that `act` encodes, whether it sends them or not.
+    pub fn record(&mut self, act: impl FnOnce(&mut Self)) -> Vec<Vec<u8>> {
+        self.recorded = Some(Vec::new());
+        act(self);
+        self.recorded.take().unwrap()
     }
 
     /// Sends a request, and waits for its reply.
@@ -75,6 +83,7 @@ impl Connection {
         request.encode(&mut frame, version).unwrap();
         let length = frame.len() as i32 - 4;
         frame[..4].copy_from_slice(&length.to_be_bytes());
+        self.recorded.iter_mut().for_each(|all| all.push(frame.clone()));
         (frame, Pending { correlation_id, version, request: PhantomData })
     }
 

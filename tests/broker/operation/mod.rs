@@ -22,6 +22,7 @@ mod many_shards;
 mod memory;
 mod monitoring;
 mod moving;
+mod odd_values;
 mod overload;
 mod placement;
 mod preparing;

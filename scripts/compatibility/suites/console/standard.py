@@ -191,7 +191,7 @@ def keyboard(it: Console) -> None:
 
 def delete_topic(it: Console) -> None:
     it.click("Delete…")
-    it.shows("deletes the topic letters with its 9 partitions", "3,005")
+    it.shows("deletes the topic letters with its 9 partitions", "3,006")
     it.photograph("delete")
     it.fill(typed="letter")
     it.click("Delete the topic")
