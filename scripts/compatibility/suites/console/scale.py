@@ -33,7 +33,7 @@ PAGES: list[tuple[str, dict[str, object], str]] = [
 
 def fill(corelog: Corelog, commands: Commands) -> None:
     host, port = corelog.address.split(":")
-    with closing(wire.Connection(host, int(port), 60)) as connection:
+    with closing(wire.Connection(int(port), host, 60)) as connection:
         for first in range(0, TOPICS, 1000):
             connection.create_topics([f"t-{it}" for it in range(first, first + 1000)])
         # It has the broker start its coordinator.
