@@ -5,12 +5,12 @@
 mod broker_settings;
 mod document;
 mod error;
-#[cfg(feature = "broker")]
 pub mod glob;
 mod ids;
 mod partitioning;
 #[cfg(test)]
 pub mod pinned;
+#[cfg(feature = "broker")]
 mod printable;
 mod refusal;
 mod topic;
