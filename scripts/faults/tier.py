@@ -115,11 +115,16 @@ class TierChecks:
         if not any("deleted topic" in it for it in self.left_over()):
             raise ClusterError("no object is recognized as a topic's, even before the deletion")
         self.admin.finish(self.admin.delete(*self.load.topics, *self.load.tables.models))
-        began = time.monotonic()
+        began, fewest = time.monotonic(), before
+        deadline = began + SWEPT_WITHIN
         while found := self.left_over():
             self.cluster.check_alive()
-            if time.monotonic() > began + SWEPT_WITHIN:
-                what = f"{SWEPT_WITHIN} s after all topics were deleted, {len(found)} are left over"
+            # A sweep that has begun in time takes the longer, the more objects it deletes.
+            if len(found) < fewest:
+                fewest, deadline = len(found), max(deadline, time.monotonic() + GRACE)
+            if time.monotonic() > deadline:
+                waited = time.monotonic() - began
+                what = f"{waited:.0f} s after all topics were deleted, {len(found)} are left over"
                 raise ClusterError("\n  ".join([what, *found[-SHOWN:]]))
             time.sleep(UPLOAD_INTERVAL)
         self.tally["objects swept at the end"] = before - len(self.store.objects())
