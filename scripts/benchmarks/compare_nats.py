@@ -112,13 +112,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_number("--rounds", int, 3, "runs of each workload on each system")
     parser.add_number("--duration", float, 5, "seconds in each measured window")
     parser.add_number("--warm-up", float, 1.5, "seconds of load before each window")
-    parser.add_binary()
-    parser.add_settings()
-    parser.add_cpus()
-    parser.add_dir()
-    options = parser.parse_args()
-    parser.check_cpus(options)
-    return options
+    return parser.parse_benchmark()
 
 
 def main() -> None:

@@ -40,13 +40,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_number("--delayed", int, 10_000_000, "records in the part delays")
     parser.add_number("--spread", int, 3600, "seconds over which they are due")
     parser.add_number("--window", int, 20, "seconds to observe them, before and after the kill")
-    parser.add_binary()
-    parser.add_settings()
-    parser.add_cpus()
-    parser.add_dir()
-    options = parser.parse_args()
-    parser.check_cpus(options)
-    return options
+    return parser.parse_benchmark()
 
 
 def new_corelog(options: argparse.Namespace, binary: Path, folder: Path) -> Corelog:

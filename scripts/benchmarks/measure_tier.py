@@ -35,13 +35,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_number("--rate", int, 100_000, "records a second at which upload measures p99")
     parser.add_number("--history", int, 200, "MiB of the shorter history")
     parser.add_number("--objects", int, 1_000_000, "objects in the part objects")
-    parser.add_binary()
-    parser.add_settings()
-    parser.add_cpus()
-    parser.add_dir()
-    options = parser.parse_args()
-    parser.check_cpus(options)
-    return options
+    return parser.parse_benchmark()
 
 
 def main() -> None:

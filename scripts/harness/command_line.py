@@ -52,6 +52,16 @@ class Parser(argparse.ArgumentParser):
         help = "a setting for every corelog node"
         self.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help=help)
 
+    def parse_benchmark(self) -> argparse.Namespace:
+        """Adds the flags of a benchmark that pins one broker and its load, and parses."""
+        self.add_binary()
+        self.add_settings()
+        self.add_cpus()
+        self.add_dir()
+        options = self.parse_args()
+        self.check_cpus(options)
+        return options
+
 
 def some_of(choices: Collection[str]) -> Callable[[str], list[str]]:
     def names(text: str) -> list[str]:

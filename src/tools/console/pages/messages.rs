@@ -37,18 +37,24 @@ impl Query<'_> {
     }
 
     fn search(&self, cluster: &mut Cluster, topic: &Topic, last: Option<Search>) -> Result<Search> {
-        let (mut spans, is_filtered) =
-            (|from| self.spans(cluster, topic, from), !self.filter.is_empty());
-        let usual = if self.follows && is_filtered { Start::End } else { Start::Beginning };
-        Ok(match last {
+        match last {
             Some(Search::Newest(last)) if last.is_finished() => {
-                Search::Newest(Newest::new(topic.id, spans(Start::Beginning)?, Some(last)))
+                let spans = self.spans(cluster, topic, Start::Beginning)?;
+                Ok(Search::Newest(Newest::new(topic.id, spans, Some(last))))
             }
-            Some(last) => last,
-            None if self.follows || (self.from.is_none() && !is_filtered) => {
-                Search::Newest(Newest::new(topic.id, spans(self.from.unwrap_or(usual))?, None))
-            }
-            None => Search::Oldest(Oldest::new(spans(self.from.unwrap_or(usual))?)),
+            Some(last) => Ok(last),
+            None => self.begin(cluster, topic),
+        }
+    }
+
+    fn begin(&self, cluster: &mut Cluster, topic: &Topic) -> Result<Search> {
+        let is_filtered = !self.filter.is_empty();
+        let usual = if self.follows && is_filtered { Start::End } else { Start::Beginning };
+        let spans = self.spans(cluster, topic, self.from.unwrap_or(usual))?;
+        Ok(if self.follows || (self.from.is_none() && !is_filtered) {
+            Search::Newest(Newest::new(topic.id, spans, None))
+        } else {
+            Search::Oldest(Oldest::new(spans))
         })
     }
 }
